@@ -73,6 +73,7 @@ def choose(problem: Problem, gpu: Device | Target) -> tuple[Choice, list[Pointer
             "DOC_TOKENS": tiles.doc_tokens,
             "FIRST": tiles.dim,
             "REST": tiles.dim_rest,
+            "FIRST_IN_REGISTERS": tiles.first_in_registers,
             "DOCS_ON_ROWS": docs_on_rows,
             "DOCS": 1 if request.pairs else MAX_DOCS_PER_PROGRAM,
             # Packed offsets may be rewritten on the device, so those queries can be of any length.

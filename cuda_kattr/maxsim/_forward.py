@@ -29,6 +29,13 @@ def _multiply(
 
 
 @triton.jit
+def _in_registers(tile: tl.tensor) -> tl.tensor:
+    # Triton keeps an operand in registers through a loop only if it comes from a product, so add one of zeros.
+    left, right = tl.zeros((tile.shape[0], 16), tile.dtype), tl.zeros((16, tile.shape[1]), tile.dtype)
+    return tl.dot(left, right, tile.to(tl.float32)).to(tile.dtype)
+
+
+@triton.jit
 def _first_best(values: tl.tensor, best: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     # The index, plus a huge penalty for any shortfall. Multiply-adds run at twice the rate of compares and selects.
     indices = tl.expand_dims(tl.arange(0, values.shape[AXIS]), 1 - AXIS).to(tl.float32)
@@ -75,6 +82,7 @@ def score(
     DOC_TOKENS: tl.constexpr,
     FIRST: tl.constexpr,
     REST: tl.constexpr,
+    FIRST_IN_REGISTERS: tl.constexpr,
     DOCS_ON_ROWS: tl.constexpr,
     DOCS: tl.constexpr,
     LONG_QUERIES: tl.constexpr,
@@ -135,6 +143,8 @@ def score(
         )
         if RESIDENT:
             query_first = load_columns(query_rows, query_live[:, None], query_dim_stride, 0, DIM, FIRST, FIRST > DIM)
+            if FIRST_IN_REGISTERS:
+                query_first = _in_registers(query_first)
             if REST:
                 query_rest = load_columns(
                     query_rows, query_live[:, None], query_dim_stride, FIRST, DIM, REST, FIRST + REST > DIM

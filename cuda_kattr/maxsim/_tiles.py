@@ -26,6 +26,7 @@ class Tiles(NamedTuple):
     warps: int
     stages: int
     registers: int | None = None  # a cap for each thread
+    first_in_registers: bool = False  # where the queries' first part stays; else in shared memory
 
     @property
     def rows(self) -> int:
@@ -48,12 +49,22 @@ def candidate_tiles(problem: Problem, gpu: Device | Target, budget: int) -> Iter
                 continue
             # Two programs on a multiprocessor overlap one's maxima with the other's products.
             if tiles.warps == 8 and tiles.rows * tiles.doc_tokens <= 256 * 64 and 2 * shared_bytes <= budget:
-                yield tiles._replace(registers=128)
-            yield tiles
+                yield from _for_the_card(tiles._replace(registers=128), problem, gpu)
+            yield from _for_the_card(tiles, problem, gpu)
         yield Tiles(*_query_tile(problem, 64), 64, 32, 0, 4, 2)
     else:  # Triton uses no matrix instructions there
         yield Tiles(*_query_tile(problem, 32), 64, narrowest, 0, 4, 2)
     yield Tiles(*_query_tile(problem, 16), 16, narrowest, 0, 4, 1)
+
+
+def _for_the_card(tiles: Tiles, problem: Problem, gpu: Device | Target) -> Iterator[Tiles]:
+    """On Hopper many rows wait for shared memory. Half of each row, kept in registers, takes a quarter of its load."""
+    if gpu.compute_capability == (9, 0) and tiles.rows > STREAMING_ROWS and tiles.dim >= 128 and not tiles.dim_rest:
+        tiles = tiles._replace(dim=tiles.dim // 2, dim_rest=tiles.dim // 2)
+        # A wider half, a mask or winners leave too few registers for a second program.
+        if tiles.dim <= 64 and not problem.docs.mask and not problem.request.winners:
+            yield tiles._replace(first_in_registers=True)
+    yield tiles
 
 
 def _large_tiles(problem: Problem, narrowest: int, multiprocessors: int) -> Iterator[tuple[Tiles, int]]:

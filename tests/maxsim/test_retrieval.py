@@ -35,6 +35,7 @@ def test_quantize_rounds_to_nearest(backend, device, format):
     [
         ("both", (1, 20, 5, 70, 96), "all"),
         ("packed", (9, 20, 5, 70, 32), "all"),
+        ("full", (9, 20, 2, 70, 128), "all"),
         ("lengths", (3, 20, 2, 70, 32), "candidates"),
         ("full", (1, 20, 2, 70, 600), "all"),
     ],

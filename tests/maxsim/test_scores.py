@@ -56,6 +56,9 @@ def test_any_width(device, dim, queries):
         ("both", (1, 40, 5, 13, 768)),
         ("packed", (9, 20, 5, 30, 520)),
         ("lengths", (1, 9, 5, 9, 64)),
+        ("full", (9, 20, 3, 70, 128)),
+        ("packed", (2, 300, 3, 70, 120)),
+        ("both", (4, 30, 3, 70, 256)),
     ],
 )
 def test_long_and_short_items(device, layout, shape):
@@ -105,6 +108,14 @@ def test_a_list_of_unlike_views(device):
     items = [view(source)[0] for view in VIEWS.values()]
     expected = torch.tensor([[plain_score(a.cpu().double(), b.cpu().double()) for b in items] for a in items])
     assert_close(maxsim(Packed.from_list(items), items), expected)
+
+
+def test_queries_in_registers_keep_their_extreme_values(device):
+    queries, docs = torch.zeros(8, 32, 128, dtype=HALF), torch.ones(2, 5, 128, dtype=HALF)
+    values = torch.tensor([torch.inf, -torch.inf, torch.nan, 65504, 2**-24, -(2**-24), 1 + 2**-10, 0])
+    queries[:, 3, 7] = values
+    scores = maxsim(queries.to(device), docs.to(device)).cpu()
+    torch.testing.assert_close(scores, values[:, None].expand(8, 2), rtol=0, atol=0, equal_nan=True)
 
 
 def test_one_query_gives_one_row(device):

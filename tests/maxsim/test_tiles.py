@@ -29,3 +29,11 @@ def test_new_lengths_and_counts_compile_nothing():
     assert len({kernel(*sizes) for sizes in [(32, 10, 100), (17, 1, 33), (25, 999, 64), (31, 16, 1031)]}) == 1
     packs = [Packed(zeros(total, 128), offsets) for total, offsets in [(99, [0, 41]), (4096, range(0, 4096, 256))]]
     assert len({explain(zeros(32, 128), packed, target="H200").kernel for packed in packs}) == 1
+
+
+def test_hopper_keeps_half_of_many_queries_out_of_shared_memory():
+    choice = explain(zeros(64, 32, 128), zeros(10, 100, 128), target="H200")
+    tiles = choice.tiles
+    assert tiles.first_in_registers
+    assert choice.shared_bytes < (tiles.rows + tiles.stages * tiles.doc_tokens) * 128 * 2
+    assert choice.kernel.occupancy(tiles.warps * 32, choice.shared_bytes).active_blocks == 2
