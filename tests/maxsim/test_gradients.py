@@ -43,6 +43,7 @@ def test_candidates_and_pairs(device, layout, form):
         ((2, 2500, 2, 20, 16), torch.float32, 1e-12),
         ((2, 5, 35, 9, 200), torch.float32, 1e12),
         ((3, 20, 4, 70, 32), torch.bfloat16, 1),
+        ((9, 20, 2, 70, 128), torch.float16, 1),
         ((2, 5, 2, 2**15 - 1, 2), torch.float32, 1),
         ((2, 5, 1, 2**18, 2), torch.float32, 1),
         ((300, 33, 3, 600, 16), torch.float32, 1),
